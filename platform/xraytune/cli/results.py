@@ -13,6 +13,7 @@ from xraytune.cli.common import Json, Run, Settings, exit_statuses, show
 from xraytune.cli.data import with_ingest_options
 from xraytune.reports.evaluation_text import evaluation_lines
 from xraytune.run.wording import number
+from xraytune_trials.allocator import keep_freed_memory
 
 
 def report(run: Run, as_json: Json = False) -> None:
@@ -36,6 +37,7 @@ def predict(
     from xraytune.run.views import as_cell
 
     with exit_statuses():
+        keep_freed_memory()
         rows = xraytune.predict(run, *images, explain=explain, skip_bad=skip_bad)
         if as_json:
             print(json.dumps(rows, indent=2))
@@ -63,6 +65,7 @@ def evaluate(
 ) -> None:
     """Score the winner on another data set, leaving out what overlaps with its own."""
     with exit_statuses():
+        keep_freed_memory()
         result = xraytune.evaluate(run, data, out=out, unrelated_ids=unrelated_ids, **options)
         show(result, as_json, evaluation_lines)
 

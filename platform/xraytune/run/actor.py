@@ -10,6 +10,7 @@ import ray
 
 from xraytune.run.capacity import live_nodes
 from xraytune.storage.probe import check_from_worker
+from xraytune_trials.allocator import keep_freed_memory
 from xraytune_trials.messages import DeviceFacts, EncoderFacts, Job, News, Order
 from xraytune_trials.settings import TrialSettings
 
@@ -33,7 +34,10 @@ class WorkerActor:
         declared = int(live_nodes()[self.node()].get("CPU", 0)) or 1
         allowed = min(declared, len(os.sched_getaffinity(0)))
         threads = min(self._cpus, allowed, psutil.cpu_count(logical=False) or allowed)
-        return DeviceWorker(self._job, best_device(self._use_gpu, threads))
+        device = best_device(self._use_gpu, threads)
+        if not device.is_gpu:
+            keep_freed_memory()
+        return DeviceWorker(self._job, device)
 
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()

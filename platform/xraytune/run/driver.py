@@ -66,7 +66,8 @@ def drive(
         policy = build_policy(config, first, len(info["classes"]), recorder.history)
         if any(trial.caches_features for trial in config.heaviest()):
             say("Computing the frozen backbone's features, once for all trials ...")
-        pool.prepare(config.heaviest(), config["resources.trials_per_device"])
+        lanes = config["resources.trials_per_device"] if config.ranges else 1
+        pool.prepare(config.heaviest(), lanes)
 
         if resumed:
             say(f"Resuming after {len(state.trials)} trials and {state.epochs} epochs")

@@ -6,7 +6,7 @@ disk is not written, and one that cannot be read is not used.
 
 import errno
 import shutil
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from xraytune_trials.files import Place
 from xraytune_trials.layout import checkpoint_file
 from xraytune_trials.models.saved import load_tensors, save_tensors
 from xraytune_trials.training.device import Device
+from xraytune_trials.training.threads import side_thread
 from xraytune_trials.training.trainer import State
 
 MEMORY_SHARE = 0.15  # of what is free once the images are loaded
@@ -50,7 +51,7 @@ class CheckpointStore:
         self._run, self._device = run, device
         self.room = 0
         self._parked: dict[int, tuple[Checkpoint, int]] = {}  # with its size; oldest first
-        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._writer = side_thread("checkpoints")
         self._writes: dict[int, Future[None]] = {}
         self._removals: dict[int, Future[None]] = {}
 

@@ -1,15 +1,21 @@
-"""A lane is one trial's seat on a device: its random state and, on a GPU, its stream.
+"""A lane is one trial's seat on a device: its random state, and its stream or its cores.
 
-One thread enters the lanes in turn. A thread per trial would break graph capture.
+One thread enters the lanes in turn. A thread per trial would break graph capture on a GPU, and
+mix the trials' random numbers on a CPU.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import Any, TypeVar
 
 import torch
 
 from xraytune_trials.garbage import collection_paused
 from xraytune_trials.training.device import Device
+from xraytune_trials.training.threads import side_thread
+
+T = TypeVar("T")
 
 
 class CaptureError(Exception):
@@ -39,6 +45,32 @@ class Lane:
 
     def synchronize(self) -> None:
         """Block until the lane's queued work is done."""
+
+
+class ThreadLane(Lane):
+    """One of several on a CPU. Trials side by side get more from the cores than one on them all."""
+
+    def __init__(self, cores: int, wake: Callable[[], None]) -> None:
+        super().__init__()
+        self._thread, self._wake = side_thread("lane", cores), wake
+        self._work: Future[Any] | None = None
+
+    def perform(self, work: Callable[[], T]) -> Generator[bool, None, T]:
+        """Yield False until the lane's thread has done `work`, which must draw no random number."""
+        self._work = outcome = self._thread.submit(work)
+        outcome.add_done_callback(lambda _: self._wake())
+        while not outcome.done():
+            yield False
+        self._work = None
+        try:
+            return outcome.result()
+        finally:
+            del outcome  # an error would refer to itself, and keep its trial's memory
+
+    def synchronize(self) -> None:
+        if self._work:
+            wait([self._work])
+            self._work = None
 
 
 class CudaLane(Lane):

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,10 @@ from xraytune_trials.evaluation.inference import in_batches
 from xraytune_trials.models.parts import Classifier
 from xraytune_trials.models.registry import build_head
 from xraytune_trials.settings import TrainSettings, TrialSettings
-from xraytune_trials.training import seeds
+from xraytune_trials.training import depthwise, seeds
 from xraytune_trials.training.augment import Augment
 from xraytune_trials.training.device import Device
-from xraytune_trials.training.lanes import CaptureError, CudaLane, Lane
+from xraytune_trials.training.lanes import CaptureError, CudaLane, Lane, ThreadLane
 from xraytune_trials.training.portions import Portion
 from xraytune_trials.training.residents import Supplies
 
@@ -63,6 +63,8 @@ class Learner:
         place, classes, frozen = device.place, len(supplies.classes), settings.model.freeze
 
         encoder = supplies.encoder if frozen else copy.deepcopy(supplies.encoder)
+        if not (frozen or device.is_gpu) and device.precision == torch.bfloat16:
+            depthwise.train_in_float32(encoder)
         with seeds.seeded(seeds.derive(seeds.HEAD, *identity)):
             head = build_head(settings.model, encoder, classes).to(place)
         self.model = Classifier(encoder, head)
@@ -98,6 +100,10 @@ class Learner:
         self._scaler = torch.amp.GradScaler(place.type, init_scale=2.0**10, enabled=scales)
         self._scaler.scale(self._loss_sum)  # makes its tensors
         self._replay: Callable[[], None] | None = None
+        # A head alone spends its time in Python, which threads cannot share.
+        is_heavy = not settings.caches_features
+        self._side = lane if isinstance(lane, ThreadLane) and is_heavy else None
+        self._draws: bool | None = None  # whether the model is random; its first step tells
 
     def capture(self) -> str | None:
         """Put the step in a CUDA graph where there are graphs. Returns why that failed."""
@@ -147,15 +153,36 @@ class Learner:
                 # torch keeps pinned memory from reuse until the copy from it is done.
                 self._inputs.copy_(inputs[batch].pin_memory(), non_blocking=True)
             self._labels.copy_(labels[number])
-            step()
+            if self._side:
+                yield from self._step_aside(self._side)
+            else:
+                step()
             yield True
 
     def _step(self) -> None:
-        inputs = self._augment(self._inputs) if self._augment else self._inputs
+        self._update(*self._forward(self._augmented()))
+
+    def _step_aside(self, lane: ThreadLane) -> Iterator[bool]:
+        """The same step, with all that draws no random number on the lane's own thread."""
+        inputs = self._augmented()
+        if self._draws is False:
+            yield from lane.perform(lambda: self._update(*self._forward(inputs)))
+            return
+        before = torch.get_rng_state()
+        loss, logits = self._forward(inputs)
+        self._draws = self._draws or not torch.equal(before, torch.get_rng_state())
+        yield from lane.perform(lambda: self._update(loss, logits))
+
+    def _augmented(self) -> Tensor:
+        return self._augment(self._inputs) if self._augment else self._inputs
+
+    def _forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         self._optimizer.zero_grad()
         with torch.set_grad_enabled(not self.settings.model.freeze):
             features = self._features(inputs)
-        loss, logits = self.model.head.loss(features, self._labels, self._class_weights)
+        return self.model.head.loss(features, self._labels, self._class_weights)
+
+    def _update(self, loss: Tensor, logits: Tensor) -> None:
         self._scaler.scale(loss).backward()
         self._scaler.step(self._optimizer)
         self._scaler.update()
@@ -168,6 +195,12 @@ class Learner:
         with self.device.autocast():
             features: Tensor = self.model.encoder(inputs)
         return features
+
+    def validate(self) -> Generator[bool, None, Tensor]:
+        """Returns the logits, and lets other trials have their turns meanwhile."""
+        if self._side and self._draws is False:
+            return (yield from self._side.perform(self.validation_logits))
+        return self.validation_logits()
 
     def validation_logits(self) -> Tensor:
         self.trained.eval()

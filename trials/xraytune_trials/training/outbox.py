@@ -1,19 +1,20 @@
 """Reports on their way to the driver. One leaves only when the weights it names are durable."""
 
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from xraytune_trials.files import Place
 from xraytune_trials.layout import weights_file
 from xraytune_trials.messages import Report
 from xraytune_trials.training.checkpoints import Checkpoint, write_checkpoint
 from xraytune_trials.training.device import Device
+from xraytune_trials.training.threads import side_thread
 
 
 class Outbox:
     def __init__(self, run: Place, device: Device) -> None:
         self._run, self._device = run, device
-        self._sender = ThreadPoolExecutor(1, "reports")  # one thread keeps them in order
+        self._sender = side_thread("reports")  # one thread keeps them in order
         self._writing: dict[int, Future[None]] = {}  # each trial's last delivery by the sender
         self._reports: list[Report] = []
         self._fault: BaseException | None = None

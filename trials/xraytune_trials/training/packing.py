@@ -1,16 +1,17 @@
 """How many trials a device trains at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
 from xraytune_trials.settings import TrialSettings
 from xraytune_trials.training.device import Device
-from xraytune_trials.training.lanes import Lane, new_lane
+from xraytune_trials.training.lanes import Lane, ThreadLane, new_lane
 from xraytune_trials.training.residents import Residents
 from xraytune_trials.training.trainer import Trainer, copy_of
 
 MAX_LANES = 8  # a GPU has eight hardware queues; more trials would only blind the searcher
+MAX_CPU_LANES = 4  # a trial keeps its cores, so more would leave most idle while the leaders end
 MEMORY_SHARE = 0.8  # of what is free; paused trials get most of the rest
 
 # Only torch's CUDA allocator has an error class of its own.
@@ -26,15 +27,27 @@ def is_out_of_memory(error: Exception) -> bool:
 class Packing:
     """A device's lanes. There are fewer after it has run out of memory."""
 
-    def __init__(self, device: Device) -> None:
-        self.lanes = 1
-        self._device = device
+    def __init__(self, device: Device, wake: Callable[[], None]) -> None:
+        """`wake` is called from any thread when a lane on a CPU has done its work."""
+        self.lanes, self.cores = 1, device.threads
+        self._device, self._wake = device, wake
+        self._has_threads = False
         self._spare: list[Lane] = []
         self._before: dict[int, int] = {}  # crowded trial -> the lanes before it was
         self._on_last_try: set[int] = set()
 
+    def open(self, lanes: int) -> None:
+        """On a CPU this fixes each trial's cores, since their number changes its rounding."""
+        self.lanes = lanes
+        if not self._device.is_gpu:
+            self.cores = max(1, self._device.threads // lanes)
+            self._has_threads = lanes > 1
+            self._spare.clear()
+
     def take(self) -> Lane:
-        return self._spare.pop() if self._spare else new_lane(self._device)
+        if self._spare:
+            return self._spare.pop()
+        return ThreadLane(self.cores, self._wake) if self._has_threads else new_lane(self._device)
 
     def give_back(self, lane: Lane) -> None:
         self._spare.append(lane)
@@ -61,10 +74,42 @@ class Packing:
 
 
 def lanes_that_fit(residents: Residents, lane: Lane, heaviest: Sequence[TrialSettings]) -> int:
-    """Run a step and a validation of each of the heaviest trials, and measure their memory."""
+    """Rehearse each of the heaviest trials, and measure its memory."""
+    measure = _lanes_on_gpu if residents.device.is_gpu else _lanes_on_cpu
+    return max(1, measure(residents, lane, heaviest))
+
+
+def _lanes_on_cpu(residents: Residents, lane: Lane, heaviest: Sequence[TrialSettings]) -> int:
     device = residents.device
-    if not device.is_gpu:
-        return 1  # one trial's operators already use every core
+    heavy = [settings for settings in heaviest if not settings.caches_features]
+    if not heavy or device.threads == 1:
+        return 1
+    free = device.free_bytes()
+    try:
+        need = max(_bytes_on_cpu(residents, lane, settings) for settings in heavy)
+    except Exception:  # its own turn will report it, and lighter trials may still train
+        return 1
+    most = min(MAX_CPU_LANES, device.threads, int(MEMORY_SHARE * free / need))
+    return max(range(1, most + 1), key=lambda n: (device.threads // n * n, n), default=1)
+
+
+def _bytes_on_cpu(residents: Residents, lane: Lane, settings: TrialSettings) -> int:
+    """Twice the state and what a step keeps for its gradients, to cover copies and gaps."""
+    kept = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        kept[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    with lane, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        supplies = residents.supplies(settings)
+        trainer = Trainer(settings, supplies, residents.device, lane, seed=0, trial=0)
+        next(trainer.train_epoch(1))
+    return 2 * (sum(kept.values()) + sum(tensor.nbytes for tensor in trainer.state().values()))
+
+
+def _lanes_on_gpu(residents: Residents, lane: Lane, heaviest: Sequence[TrialSettings]) -> int:
+    device = residents.device
     try:
         torch.cuda.empty_cache()
         free, before = device.free_bytes(), torch.cuda.memory_reserved()
@@ -78,7 +123,7 @@ def lanes_that_fit(residents: Residents, lane: Lane, heaviest: Sequence[TrialSet
             raise
         return 1  # lighter trials may still fit; those that do not will say so
     need = max(1, torch.cuda.memory_reserved() - before)
-    return max(1, min(MAX_LANES, int(MEMORY_SHARE * free / need)))
+    return min(MAX_LANES, int(MEMORY_SHARE * free / need))
 
 
 def _rehearse(residents: Residents, lane: Lane, settings: TrialSettings) -> None:
@@ -86,6 +131,6 @@ def _rehearse(residents: Residents, lane: Lane, settings: TrialSettings) -> None
     with lane:
         trainer = Trainer(settings, supplies, residents.device, lane, seed=0, trial=0)
         trainer.capture()
-        trainer.validation_logits()
+        list(trainer.validate())
         copy_of(trainer.state())
         lane.synchronize()

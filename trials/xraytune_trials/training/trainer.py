@@ -1,6 +1,6 @@
 """A trial's models, trained epoch by epoch: one, or under cross-validation one more per fold."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from statistics import fmean
 
 import torch
@@ -47,9 +47,13 @@ class Trainer:
         for learner in self.learners:
             yield from learner.train_epoch(epoch)
 
-    def validation_logits(self) -> Tensor:
-        scored = [learner for learner in self.learners if len(learner.portion.scored)]
-        return torch.cat([learner.validation_logits() for learner in scored])
+    def validate(self) -> Generator[bool, None, Tensor]:
+        """Returns the logits of every scored image."""
+        logits = []
+        for learner in self.learners:
+            if len(learner.portion.scored):
+                logits.append((yield from learner.validate()))
+        return torch.cat(logits)
 
     def training_metrics(self) -> dict[str, float]:
         """Means over the last epoch's steps."""

@@ -121,7 +121,7 @@ class Trial:
             self._notes = (f"{name} trains uncaptured: it does not fit a CUDA graph ({reason})",)
 
     def _validate(self) -> Generator[bool, None, Report]:
-        on_device = self._trainer.validation_logits()
+        on_device = yield from self._trainer.validate()
         yield from self.lane.drain()
         logits, metrics = on_device.cpu().numpy(), self._trainer.training_metrics()
         counted = self._trainer.complexity() if self.epoch == 1 else None

@@ -29,10 +29,12 @@ from xraytune_trials.training.outbox import Outbox
 from xraytune_trials.training.pace import seconds_per_epoch
 from xraytune_trials.training.packing import Packing, is_out_of_memory, lanes_that_fit
 from xraytune_trials.training.residents import Residents
+from xraytune_trials.training.threads import prepare_thread, use_cores
 from xraytune_trials.training.trial import Trial, Workbench
 
 T = TypeVar("T")
-POLL_SECONDS = 0.0005  # while every trial waits for the GPU
+# While every trial waits: for the GPU, or for a write. A CPU's lanes say when they are done.
+POLL_SECONDS = {"cuda": 0.0005, "cpu": 0.01}
 
 
 class DeviceWorker:
@@ -44,7 +46,7 @@ class DeviceWorker:
         self._bench = Workbench(
             job, device, self._residents, CheckpointStore(job.run, device), Outbox(job.run, device)
         )
-        self._packing = Packing(device)
+        self._packing = Packing(device, self._wake)
         self._waiting: dict[int, Order] = {}
         self._active: dict[int, tuple[Trial, Generator[bool, None, None]]] = {}
         self._commands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
@@ -89,9 +91,11 @@ class DeviceWorker:
             torch.cuda.empty_cache()  # of an earlier run's trials
             self._bench.checkpoints.measure_room()
             lane = self._packing.take()
-            count = self._packing.lanes = lanes or lanes_that_fit(self._residents, lane, heaviest)
+            count = lanes or lanes_that_fit(self._residents, lane, heaviest)
             self._packing.give_back(lane)
-            precision = str(device.precision).removeprefix("torch.")
+            self._packing.open(count)
+            heads_only = heaviest and all(settings.caches_features for settings in heaviest)
+            precision = "float32" if heads_only else str(device.precision).removeprefix("torch.")
             return DeviceFacts(device.name, device.is_gpu, precision, count)
 
         return self._call(open_lanes)
@@ -133,16 +137,19 @@ class DeviceWorker:
     def close(self) -> None:
         """Abandon running trials and finish the writes under way."""
         self._open = False
-        self._commands.put(lambda: None)
+        self._wake()
         self._thread.join()
         self._bench.outbox.close()
         self._bench.checkpoints.close()
+
+    def _wake(self) -> None:
+        self._commands.put(lambda: None)
 
     def _call(self, function: Callable[[], T]) -> T:
         answer: Future[T] = Future()
 
         def command() -> None:
-            torch.set_num_threads(self._device.threads)
+            use_cores(self._device.threads)
             try:
                 answer.set_result(function())
             except Exception as error:
@@ -152,7 +159,7 @@ class DeviceWorker:
         return answer.result()
 
     def _serve(self) -> None:
-        torch.set_flush_denormal(True)  # Adam's decaying moments would slow a CPU severalfold
+        prepare_thread(self._device.threads)
         busy = False
         while self._open:
             try:
@@ -169,8 +176,9 @@ class DeviceWorker:
         """Carry out the queued commands; with nothing else to do, wait for one."""
         if not busy and not self._can_admit:
             idle = all(trial.held for trial, _ in self._active.values())
+            timeout = None if idle else POLL_SECONDS[self._device.place.type]
             try:
-                self._commands.get(timeout=None if idle else POLL_SECONDS)()
+                self._commands.get(timeout=timeout)()
             except queue.Empty:
                 return
             if idle:
@@ -196,12 +204,11 @@ class DeviceWorker:
         order = self._waiting.pop(next(iter(self._waiting)))
         lane = self._packing.take()
         try:
-            torch.set_num_threads(self._device.threads)
+            use_cores(self._device.threads)
             began = time.perf_counter()
             supplies = self._residents.supplies(order.settings)
             self._clock += time.perf_counter() - began  # shared work is no trial's training time
-            if order.settings.caches_features:
-                torch.set_num_threads(1)  # a head's operators are too small to share out
+            self._use_cores_for(order.settings)
             with lane:
                 trial = Trial(order, supplies, lane, self._bench)
         except Exception as error:
@@ -212,6 +219,7 @@ class DeviceWorker:
     def _turn(self, number: int) -> bool:
         trial, turns = self._active[number]
         self._share_time()
+        self._use_cores_for(trial.settings)
         try:
             with trial.lane:
                 worked = next(turns, None)
@@ -225,6 +233,10 @@ class DeviceWorker:
             self._unseat(number)
             self._bench.checkpoints.forget(number)
         return worked is not False
+
+    def _use_cores_for(self, settings: TrialSettings) -> None:
+        # A head's operators are too small to share out.
+        use_cores(1 if settings.caches_features else self._packing.cores)
 
     def _share_time(self) -> None:
         now = time.perf_counter()
