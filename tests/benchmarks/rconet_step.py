@@ -20,18 +20,10 @@ from itertools import count
 from pathlib import Path
 
 import torch
-from torchvision.ops import deform_conv2d
-from torchvision.transforms import v2
+from stock import Skill, Training
 
-from xraytune_trials.evaluation.inference import resized
-from xraytune_trials.evaluation.metrics import Predictions
 from xraytune_trials.messages import Job, Order
-from xraytune_trials.models.deformable.layer import DeformableConv2d
-from xraytune_trials.models.parts import Classifier
-from xraytune_trials.models.rconet.encoder import OFFSET_RATE
-from xraytune_trials.models.registry import EncoderKey, build_encoder, build_head
 from xraytune_trials.settings import TrialSettings
-from xraytune_trials.shards import read_info, read_split
 from xraytune_trials.training.device import best_device
 from xraytune_trials.training.lanes import new_lane
 from xraytune_trials.training.residents import Residents
@@ -39,68 +31,6 @@ from xraytune_trials.training.trainer import Trainer
 from xraytune_trials.training.worker import DeviceWorker
 
 ROUNDS = 3
-
-
-class TorchvisionLayer(DeformableConv2d):
-    def forward(self, image):
-        offsets = self.offsets(image)
-        with torch.autocast(image.device.type, enabled=False):  # it has no bf16
-            return deform_conv2d(
-                image.float(), offsets.float(), self.weight, self.bias, self.stride, 1
-            )
-
-
-class Stock:
-    """`expert` adds bf16, channels-last and fused Adam."""
-
-    def __init__(self, data, settings, expert=False):
-        self.place = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.halves = expert and (
-            self.place.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
-        )
-        torch.backends.cudnn.benchmark = True
-        self.classes, self.train = read_info(data).classes, settings.train
-        encoder = build_encoder(EncoderKey.of(settings))
-        for layer in encoder.modules():
-            if isinstance(layer, DeformableConv2d):
-                layer.__class__ = TorchvisionLayer
-        if not expert:
-            encoder.normalised = lambda pixels: (pixels - encoder.mean) / encoder.std
-        self.model = Classifier(encoder, build_head(settings.model, encoder, len(self.classes)))
-        layout = torch.channels_last if expert else torch.contiguous_format
-        self.model.to(self.place, memory_format=layout).train()
-        rate, slowed = self.train.learning_rate, encoder.rate_factors()
-        rest = [weight for weight in self.model.parameters() if weight not in slowed]
-        groups = [{"params": rest}, {"params": list(slowed), "lr": OFFSET_RATE * rate}]
-        self.optimizer = torch.optim.Adam(groups, rate, fused=expert or None)
-        splits = [read_split(data, name) for name in ("train", "validation")]
-        self.images, self.checks = (resized(s.pixels, encoder.size).contiguous() for s in splits)
-        self.labels, self.answers = torch.from_numpy(splits[0].labels), splits[1].labels
-        counts = self.labels.bincount()
-        self.weights = (counts.sum() / len(counts) / counts).to(self.place)
-
-    def step(self, images, labels):
-        self.optimizer.zero_grad()
-        with torch.autocast(self.place.type, torch.bfloat16, enabled=self.halves):
-            features = self.model.encoder(images.to(self.place))
-        self.model.head.loss(features, labels.to(self.place), self.weights)[0].backward()
-        self.optimizer.step()
-
-    def batches(self):
-        rows = torch.randperm(len(self.labels)).split(self.train.batch_size)
-        return [batch for batch in rows if len(batch) == self.train.batch_size]
-
-    def epoch(self):
-        """Returns the validation scores."""
-        moves = v2.RandomAffine(self.train.rotation, (self.train.shift,) * 2)
-        augment = v2.Compose([v2.RandomHorizontalFlip(), moves])
-        self.model.train()
-        for batch in self.batches():
-            self.step(torch.stack([augment(i) for i in self.images[batch]]), self.labels[batch])
-        self.model.eval()
-        with torch.no_grad():
-            logits = torch.cat([self.model(part.to(self.place)) for part in self.checks.split(32)])
-        return Predictions(logits.cpu().numpy(), self.answers).scores(self.classes)
 
 
 def seconds_per_step(step, steps):
@@ -119,15 +49,15 @@ def seconds_per_step(step, steps):
 
 
 def stock_seconds(data, settings, expert, steps):
-    stock = Stock(data, settings, expert)
-    batch = stock.batches()[0]
-    images, labels = stock.images[batch].to(stock.place), stock.labels[batch].to(stock.place)
+    stock = Training(data, settings, Skill(expert))
+    images, labels = (part.to(stock.place) for part in next(iter(stock.batches)))
+    stock.model.train()
     return seconds_per_step(lambda: stock.step(images, labels), steps)
 
 
 def stock_scores(data, settings, seed):
     torch.manual_seed(seed)
-    stock = Stock(data, settings)
+    stock = Training(data, settings, Skill())
     return [stock.epoch() for _ in range(settings.train.epochs)]
 
 

@@ -1,99 +1,155 @@
-"""The peer: stock PyTorch trainings with DataLoaders, several processes sharing one device.
+"""The peers' training: a plain PyTorch loop with a DataLoader, on the product's networks.
 
-This is what Ray Tune's fractional GPUs come to, without Tune's own overhead. Every process trains
-one epoch untimed, so start-up is not counted against it.
+The peers get what a careful user would give them. A process decodes the images and loads the
+pretrained weights once, and bytes go to the device to be normalised there.
 """
 
-import multiprocessing
-import time
+import copy
+from dataclasses import dataclass
+from functools import cache
 
-import timm
+import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file
-from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
+from torchvision.ops import deform_conv2d
 
-from xraytune_trials.shards import read_split
+from xraytune_trials.evaluation.inference import in_batches, resized
+from xraytune_trials.evaluation.metrics import Predictions
+from xraytune_trials.models.deformable.layer import DeformableConv2d
+from xraytune_trials.models.parts import Classifier
+from xraytune_trials.models.registry import EncoderKey, build_encoder, build_head
+from xraytune_trials.shards import read_info, read_split
 
 
-class Files(torch.utils.data.Dataset):
-    def __init__(self, source, data, split, size, augment):
-        rows = read_split(data, split)
-        self.files, self.labels = [source / path for path in rows.paths], rows.labels
-        moves = [transforms.RandomHorizontalFlip(), transforms.RandomAffine(10, (0.05, 0.05))]
-        self.transform = transforms.Compose(
-            [
-                transforms.Resize((size, size)),
-                *(moves if augment else []),
-                transforms.ToTensor(),
-                transforms.Normalize(
-                    timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
-                ),
-            ]
-        )
+@dataclass(frozen=True)
+class Skill:
+    expert: bool = False  # mixed precision, channels-last, fused Adam and a tuned DataLoader
+    caches: bool = False  # a frozen backbone's features are computed once
+
+
+class TorchvisionLayer(DeformableConv2d):
+    def forward(self, image):
+        offsets = self.offsets(image)
+        with torch.autocast(image.device.type, enabled=False):  # it has no bf16
+            return deform_conv2d(
+                image.float(), offsets.float(), self.weight, self.bias, self.stride, 1
+            )
+
+
+class Augmented(Dataset):
+    def __init__(self, pixels, labels, train):
+        self.pixels, self.labels = pixels.permute(0, 2, 3, 1).squeeze(3).numpy(), labels
+        flip = transforms.RandomHorizontalFlip(0.5 * train.flip)
+        move = transforms.RandomAffine(train.rotation, (train.shift, train.shift))
+        self.transform = transforms.Compose([flip, move, transforms.PILToTensor()])
 
     def __len__(self):
-        return len(self.files)
+        return len(self.labels)
 
     def __getitem__(self, index):
-        return self.transform(Image.open(self.files[index]).convert("RGB")), self.labels[index]
+        return self.transform(Image.fromarray(self.pixels[index])), self.labels[index]
 
 
-def _train(source, data, settings, expert, epochs, barrier, seconds):
-    on_gpu, frozen = torch.cuda.is_available(), settings["model.freeze"]
-    device = "cuda" if on_gpu else "cpu"
-    torch.backends.cudnn.benchmark = True
-    backbone = timm.create_model(settings["model.backbone"], num_classes=0)
-    if isinstance(settings["model.pretrained"], str):
-        backbone.load_state_dict(load_file(settings["model.pretrained"]), strict=False)
-    sets = [
-        Files(source, data, split, settings["train.image_size"], split == "train" and not frozen)
-        for split in ("train", "validation")
-    ]
-    counts = torch.from_numpy(sets[0].labels).bincount()
-    weights = (counts.sum() / len(counts) / counts).to(device)
-    head = [nn.Linear(backbone.num_features, 128), nn.ReLU(), nn.Linear(128, len(counts))]
-    model = nn.Sequential(backbone.requires_grad_(not frozen), *head).to(device)
-    layout = torch.channels_last if expert else torch.contiguous_format
-    model.to(memory_format=layout)
-    trained = [p for p in model.parameters() if p.requires_grad]
-    optimizer = torch.optim.Adam(trained, 1e-4, fused=expert or None)
-    loading = {"num_workers": 3, "persistent_workers": True, "pin_memory": True} if on_gpu else {}
-    batches = torch.utils.data.DataLoader(sets[0], settings["train.batch_size"], True, **loading)
-    checks = torch.utils.data.DataLoader(sets[1], 64 if on_gpu else 8, **loading)
-    has_bf16 = on_gpu or torch.cpu._is_avx512_bf16_supported()
-
-    def logits(images):
-        with torch.autocast(device, torch.bfloat16, enabled=expert and has_bf16):
-            return model(images.to(device, non_blocking=True, memory_format=layout))
-
-    for epoch in range(1 + epochs):
-        if epoch == 1:
-            barrier.wait()
-            start = time.perf_counter()
-        model.train()
-        backbone.train(not frozen)
-        for images, labels in batches:
-            optimizer.zero_grad()
-            target = labels.to(device, non_blocking=True)
-            nn.functional.cross_entropy(logits(images).float(), target, weights).backward()
-            optimizer.step()
-        model.eval()
-        with torch.no_grad():
-            torch.cat([logits(images) for images, _ in checks]).cpu()
-    seconds.put(time.perf_counter() - start)
+@cache
+def images_of(data, split, size):
+    rows = read_split(data, split)
+    return resized(rows.pixels, size).contiguous(), torch.from_numpy(rows.labels)
 
 
-def seconds_per_trial_epoch(source, data, settings, *, processes, expert, epochs=2):
-    """`expert` adds bf16, channels-last and fused Adam."""
-    context = multiprocessing.get_context("spawn")
-    barrier, seconds = context.Barrier(processes), context.Queue()
-    arguments = (source, data, settings, expert, epochs, barrier, seconds)
-    started = [context.Process(target=_train, args=arguments) for _ in range(processes)]
-    for process in started:
-        process.start()
-    each = [seconds.get(timeout=3600) for _ in started]
-    for process in started:
-        process.join()
-    return sum(each) / len(each) / epochs / processes
+@cache
+def encoder_of(key):
+    encoder = build_encoder(key)
+    for layer in encoder.modules():
+        if isinstance(layer, DeformableConv2d):
+            layer.__class__ = TorchvisionLayer
+    return encoder
+
+
+FEATURES = {}
+
+
+class Training:
+    def __init__(self, data, settings, skill, loaders=0):
+        """`loaders` is the number of the DataLoader's processes."""
+        self.data, self.settings, self.classes = data, settings, read_info(data).classes
+        self.place = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        on_gpu, train = self.place.type == "cuda", settings.train
+        self.halves = skill.expert and (on_gpu or torch.cpu._is_avx512_bf16_supported())
+        self.caches = skill.caches and settings.caches_features
+        torch.backends.cudnn.benchmark = True
+
+        encoder = encoder_of(EncoderKey.of(settings))
+        if not settings.model.freeze:
+            encoder = copy.deepcopy(encoder)
+        if not skill.expert:
+            encoder.normalised = lambda pixels: (pixels - encoder.mean) / encoder.std
+        self.model = Classifier(encoder, build_head(settings.model, encoder, len(self.classes)))
+        layout = torch.channels_last if skill.expert else torch.contiguous_format
+        self.model.to(self.place, memory_format=layout).eval()
+        self.trained = self.model.head if settings.model.freeze else self.model
+        factors, groups = encoder.rate_factors(), {}
+        for weight in self.trained.parameters():
+            groups.setdefault(factors.get(weight, 1), []).append(weight)
+        self.optimizer = torch.optim.Adam(
+            [{"params": group, "lr": f * train.learning_rate} for f, group in groups.items()],
+            weight_decay=train.weight_decay,
+            fused=skill.expert or None,
+        )
+
+        inputs, labels = self.inputs("train")
+        counts = labels.bincount()
+        self.weights = (counts.sum() / len(counts) / counts).to(self.place)
+        loaders, tuned = 0 if self.caches else loaders, skill.expert and on_gpu
+        self.batches = DataLoader(
+            Augmented(inputs, labels, train)
+            if settings.augments
+            else TensorDataset(inputs, labels),
+            train.batch_size,
+            shuffle=True,
+            drop_last=True,
+            num_workers=loaders,
+            pin_memory=tuned,
+            persistent_workers=tuned and loaders > 0,
+        )
+
+    def inputs(self, split):
+        pixels, labels = images_of(self.data, split, self.model.encoder.size)
+        if not self.caches:
+            return pixels, labels
+        key = EncoderKey.of(self.settings), split
+        if key not in FEATURES:
+            FEATURES[key] = in_batches(self.encode, pixels, self.place).cpu()
+        return FEATURES[key], labels
+
+    def encode(self, pixels):
+        with torch.autocast(self.place.type, torch.bfloat16, enabled=self.halves):
+            return self.model.encoder(pixels)
+
+    def features(self, inputs):
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.settings.model.freeze):
+            return inputs if self.caches else self.encode(inputs)
+
+    def step(self, inputs, labels):
+        inputs, labels = (part.to(self.place, non_blocking=True) for part in (inputs, labels))
+        self.optimizer.zero_grad()
+        self.model.head.loss(self.features(inputs), labels, self.weights)[0].backward()
+        self.optimizer.step()
+
+    def epoch(self):
+        """Returns the validation scores."""
+        self.trained.train()
+        for inputs, labels in self.batches:
+            self.step(inputs, labels)
+        return self.scores("validation")
+
+    def scores(self, split):
+        """None if the model has diverged."""
+        self.model.eval()
+        inputs, labels = self.inputs(split)
+        logits = in_batches(lambda part: self.model.head(self.features(part)), inputs, self.place)
+        logits = logits.cpu().numpy()
+        if not np.isfinite(logits).all():
+            return None
+        return Predictions(logits, labels.numpy()).scores(self.classes)

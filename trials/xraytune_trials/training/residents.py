@@ -11,6 +11,7 @@ from xraytune_trials.evaluation.complexity import Complexity, measure_encoder
 from xraytune_trials.evaluation.inference import in_batches, resized_chunks
 from xraytune_trials.evaluation.metrics import Labels
 from xraytune_trials.messages import Job
+from xraytune_trials.models.folding import folded
 from xraytune_trials.models.parts import Encoder
 from xraytune_trials.models.registry import EncoderKey, build_encoder
 from xraytune_trials.settings import TrialSettings
@@ -111,7 +112,7 @@ class Residents:
 
     def _encode(self, key: EncoderKey, split: str) -> Tensor:
         """In full precision: the head then trains on the very features that it will be served."""
-        encoder = self.encoder(key)
+        encoder = folded(self.encoder(key))
         chunks = resized_chunks(self.job.data, split, encoder.size)
         features = (in_batches(encoder, chunk, self.device.place) for chunk in chunks)
         return self._stockroom.store(features, self.info.size(split))
