@@ -150,7 +150,8 @@ def test_constants_train_once_on_weights_that_may_not_change(shards, tmp_path):
 
 def test_a_time_budget_ends_a_trial_that_would_go_on(shards, tmp_path, capsys):
     endless = {"train__epochs": 100_000, "train__patience": 100_000, "search__method": "random"}
-    summary = xraytune.search(settings(shards, tmp_path, **endless, search__time="3s"))
+    endless |= {"search__time": "3s", "resources__trials_per_device": 1}
+    summary = xraytune.search(settings(shards, tmp_path, **endless))
     assert (summary["status"], summary["reason"]) == ("finished", "the time is up")
     assert summary["test"] and [row["status"] for row in trial_rows(tmp_path)] == ["stopped"]
     assert "The report failed (ZeroDivisionError" in capsys.readouterr().err

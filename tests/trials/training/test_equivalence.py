@@ -107,6 +107,7 @@ def test_a_packed_trial_equals_the_same_trial_alone(kind, shards, tmp_path):
         tiny(**NOISY, train__batch_size=5, model__dense_layers=3),
         tiny(**NOISY, model__freeze=True),
         tiny(**RCONET, model__estimator="nce"),
+        tiny(train__augment=True),  # on a CPU, a model without dropout runs beside the others
     ]
     with open_worker(shards, tmp_path, default_device(kind)) as worker:
         alone = [losses(train(worker, number, s)) for number, s in enumerate(trials)]

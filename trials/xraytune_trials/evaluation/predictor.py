@@ -13,6 +13,8 @@ from torch import Tensor
 
 from xraytune_trials.evaluation.gradcam import GradCam
 from xraytune_trials.evaluation.inference import BATCH_PIXELS, in_batches, resized
+from xraytune_trials.models.folding import folded
+from xraytune_trials.models.parts import Encoder
 from xraytune_trials.models.saved import load_model
 from xraytune_trials.training.device import best_device
 
@@ -48,7 +50,7 @@ class Predictor:
             if explain:
                 features, maps = self._gradcam(batch)
             else:
-                features, maps = self.model.encoder(batch), batch.new_empty(len(batch), 0)
+                features, maps = self._encoder(batch), batch.new_empty(len(batch), 0)
             head = self.model.head
             return torch.column_stack([head(features), head.uncertainty(features), maps.flatten(1)])
 
@@ -68,6 +70,10 @@ class Predictor:
             | dict(zip(columns, row, strict=True))
             for row, doubt in zip(probabilities, outputs.uncertainty.tolist(), strict=True)
         ]
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return folded(self.model.encoder)
 
     @cached_property
     def _gradcam(self) -> GradCam:

@@ -13,6 +13,7 @@ from xraytune_trials.evaluation.inference import in_batches, resized_chunks
 from xraytune_trials.evaluation.intervals import scorecard
 from xraytune_trials.evaluation.metrics import Predictions
 from xraytune_trials.layout import weights_file, winner_file
+from xraytune_trials.models.folding import folded
 from xraytune_trials.models.parts import Classifier, Head
 from xraytune_trials.models.registry import EncoderKey, build_head
 from xraytune_trials.models.saved import load_tensors, save_model
@@ -38,10 +39,10 @@ def crown(residents: Residents, settings: TrialSettings, trial: int, epoch: int)
 
 def score_on_test(residents: Residents, model: Classifier) -> dict[str, Any]:
     data, info, device = residents.job.data, residents.info, residents.device.place
-    model.to(device).eval()
+    encoder = folded(model.to(device).eval().encoder)
 
     def answer(pixels: Tensor) -> Tensor:
-        return _answer(model.head, model.encoder(pixels))
+        return _answer(model.head, encoder(pixels))
 
     test, chunks = read_cases(data, "test"), resized_chunks(data, "test", model.encoder.size)
     answers = torch.cat([in_batches(answer, chunk, device) for chunk in chunks]).cpu().numpy()

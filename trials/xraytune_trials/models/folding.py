@@ -4,7 +4,7 @@ import copy
 from itertools import pairwise
 
 import torch
-from timm.layers import BatchNormAct2d
+from timm.layers.norm_act import BatchNormAct2d
 from torch import nn
 
 from xraytune_trials.models.parts import Encoder

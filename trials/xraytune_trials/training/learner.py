@@ -64,7 +64,7 @@ class Learner:
 
         encoder = supplies.encoder if frozen else copy.deepcopy(supplies.encoder)
         if not (frozen or device.is_gpu) and device.precision == torch.bfloat16:
-            depthwise.train_in_float32(encoder)
+            depthwise.use_float32_where_faster(encoder)
         with seeds.seeded(seeds.derive(seeds.HEAD, *identity)):
             head = build_head(settings.model, encoder, classes).to(place)
         self.model = Classifier(encoder, head)

@@ -12,6 +12,7 @@ from xraytune_trials.training.trainer import Trainer, copy_of
 
 MAX_LANES = 8  # a GPU has eight hardware queues; more trials would only blind the searcher
 MAX_CPU_LANES = 4  # a trial keeps its cores, so more would leave most idle while the leaders end
+HEAD_WORK_PER_CORE = 2048  # images x units; less takes longer to share out than to do
 MEMORY_SHARE = 0.8  # of what is free; paused trials get most of the rest
 
 # Only torch's CUDA allocator has an error class of its own.
@@ -29,7 +30,7 @@ class Packing:
 
     def __init__(self, device: Device, wake: Callable[[], None]) -> None:
         """`wake` is called from any thread when a lane on a CPU has done its work."""
-        self.lanes, self.cores = 1, device.threads
+        self.lanes, self._cores = 1, device.threads
         self._device, self._wake = device, wake
         self._has_threads = False
         self._spare: list[Lane] = []
@@ -40,14 +41,20 @@ class Packing:
         """On a CPU this fixes each trial's cores, since their number changes its rounding."""
         self.lanes = lanes
         if not self._device.is_gpu:
-            self.cores = max(1, self._device.threads // lanes)
+            self._cores = max(1, self._device.threads // lanes)
             self._has_threads = lanes > 1
             self._spare.clear()
+
+    def cores_for(self, settings: TrialSettings) -> int:
+        if not settings.caches_features:
+            return self._cores
+        work = settings.train.batch_size * settings.model.dense_units
+        return max(1, min(self._cores, work // HEAD_WORK_PER_CORE))
 
     def take(self) -> Lane:
         if self._spare:
             return self._spare.pop()
-        return ThreadLane(self.cores, self._wake) if self._has_threads else new_lane(self._device)
+        return ThreadLane(self._cores, self._wake) if self._has_threads else new_lane(self._device)
 
     def give_back(self, lane: Lane) -> None:
         self._spare.append(lane)

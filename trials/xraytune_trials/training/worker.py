@@ -208,7 +208,7 @@ class DeviceWorker:
             began = time.perf_counter()
             supplies = self._residents.supplies(order.settings)
             self._clock += time.perf_counter() - began  # shared work is no trial's training time
-            self._use_cores_for(order.settings)
+            use_cores(self._packing.cores_for(order.settings))
             with lane:
                 trial = Trial(order, supplies, lane, self._bench)
         except Exception as error:
@@ -219,7 +219,7 @@ class DeviceWorker:
     def _turn(self, number: int) -> bool:
         trial, turns = self._active[number]
         self._share_time()
-        self._use_cores_for(trial.settings)
+        use_cores(self._packing.cores_for(trial.settings))
         try:
             with trial.lane:
                 worked = next(turns, None)
@@ -233,10 +233,6 @@ class DeviceWorker:
             self._unseat(number)
             self._bench.checkpoints.forget(number)
         return worked is not False
-
-    def _use_cores_for(self, settings: TrialSettings) -> None:
-        # A head's operators are too small to share out.
-        use_cores(1 if settings.caches_features else self._packing.cores)
 
     def _share_time(self) -> None:
         now = time.perf_counter()
