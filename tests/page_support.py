@@ -11,9 +11,10 @@ from PIL import Image
 from run_support import COSTS, invented_search
 from xraytune.run.state import RunState
 from xraytune.studies.results import Group, Results, Search, Training
+from xraytune_trials.description import read_info
 from xraytune_trials.evaluation.metrics import Predictions
 from xraytune_trials.settings import TrialSettings
-from xraytune_trials.shards import read_cases, read_info
+from xraytune_trials.shards import read_cases
 
 BASELINES = {
     name: {"model.kind": name.replace("-", "").lower()}

@@ -8,9 +8,10 @@ import numpy as np
 from search_support import settings
 from xraytune.config.config import Config, read_given, with_defaults
 from xraytune.run.steering import space_of
+from xraytune_trials.description import read_info
 from xraytune_trials.evaluation.intervals import scorecard
 from xraytune_trials.evaluation.metrics import Predictions
-from xraytune_trials.shards import read_cases, read_info
+from xraytune_trials.shards import read_cases
 
 COSTS = {"parameters": 1000, "macs": 1e6, "flops": 2e6, "size_mb": 0.1, "inference_ms": 1.0}
 

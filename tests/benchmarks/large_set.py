@@ -16,8 +16,9 @@ import pyarrow
 import pyarrow.parquet
 import torch
 
+from xraytune_trials.description import DatasetInfo
 from xraytune_trials.evaluation.inference import resized_chunks
-from xraytune_trials.shards import DatasetInfo, read_cases
+from xraytune_trials.shards import read_cases
 from xraytune_trials.training import stockroom
 from xraytune_trials.training.device import best_device
 from xraytune_trials.training.portions import assign_folds

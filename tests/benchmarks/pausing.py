@@ -15,7 +15,7 @@ from xraytune.run.journal import JournalReader
 
 
 def search(data, settings, seed, epochs, pause):
-    """The best objective after each epoch spent, the test macro recall, and seconds per epoch."""
+    """The best objective after each epoch spent, two test scores, and seconds per epoch."""
     with tempfile.TemporaryDirectory() as scratch:
         run, budget = Path(scratch, "run"), {"pause": pause, "epochs": epochs}
         summary = xraytune.search(
@@ -24,7 +24,8 @@ def search(data, settings, seed, epochs, pause):
         reports = [event for event in JournalReader(run).all_events() if "metrics" in event]
     best = np.minimum.accumulate([report["metrics"]["val_balanced_loss"] for report in reports])
     pace = (reports[-1]["time"] - reports[0]["time"]) / (len(reports) - 1)
-    return np.pad(best, (0, epochs - len(best)), "edge"), summary["test"]["macro_recall"], pace
+    scores = summary["test"]["macro_recall"], summary["test"]["balanced_loss"]
+    return np.pad(best, (0, epochs - len(best)), "edge"), *scores, pace
 
 
 def main():
@@ -41,11 +42,12 @@ def main():
                 search(given.data, given.settings, s, epochs, pause) for s in range(given.seeds)
             ]
             found[pause] = [np.array(column) for column in zip(*runs, strict=True)]
-    for pause, (curves, recalls, paces) in found.items():
+    for pause, (curves, recalls, losses, paces) in found.items():
         print(
             f"pause={pause}, {curves.shape[1]} epochs: objective {curves[:, -1].mean():.4f} "
             f"± {curves[:, -1].std():.4f}, test macro recall {recalls.mean():.3f} "
-            f"± {recalls.std():.3f}, {paces.mean():.3f} s per epoch"
+            f"± {recalls.std():.3f}, test loss {losses.mean():.4f} ± {losses.std():.4f}, "
+            f"{paces.mean():.3f} s per epoch"
         )
     reached = np.flatnonzero(found[True][0].mean(0) <= found[False][0][:, -1].mean())
     print(f"with pausing, equal after {reached[0] + 1} epochs" if len(reached) else "not reached")

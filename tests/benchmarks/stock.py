@@ -15,12 +15,13 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 from torchvision.ops import deform_conv2d
 
+from xraytune_trials.description import read_info
 from xraytune_trials.evaluation.inference import in_batches, resized
 from xraytune_trials.evaluation.metrics import Predictions
 from xraytune_trials.models.deformable.layer import DeformableConv2d
 from xraytune_trials.models.parts import Classifier
 from xraytune_trials.models.registry import EncoderKey, build_encoder, build_head
-from xraytune_trials.shards import read_info, read_split
+from xraytune_trials.shards import read_split
 
 
 @dataclass(frozen=True)

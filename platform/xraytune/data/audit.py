@@ -15,8 +15,8 @@ from xraytune.data.listing import Entry, Listing
 from xraytune.data.names import patient_key
 from xraytune.data.shortcuts import shortcut_scores
 from xraytune.data.splits import TAKEN_OUT, TEST, TRAIN, VALIDATION
+from xraytune_trials.description import SPLITS
 from xraytune_trials.files import write_atomically
-from xraytune_trials.shards import SPLITS
 
 T = TypeVar("T")
 

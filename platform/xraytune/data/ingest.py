@@ -23,7 +23,7 @@ from xraytune.data.writer import Row, ShardWriter, write_description
 from xraytune.errors import InputError
 from xraytune.paths import PathLike, explained, writable
 from xraytune.terminal import say
-from xraytune_trials.shards import DESCRIPTION, SPLITS, DatasetInfo, read_info
+from xraytune_trials.description import DESCRIPTION, SPLITS, DatasetInfo, read_info
 
 MAX_CLASSES = 1000
 

@@ -25,7 +25,7 @@ from xraytune.data.store import Store
 from xraytune.data.traits import SIDE, likeness
 from xraytune.errors import InputError
 from xraytune.paths import PathLike, readable
-from xraytune_trials import shards
+from xraytune_trials import description, shards
 
 CHUNK = 64
 
@@ -44,7 +44,7 @@ class Outside:
 def read_outside(source: PathLike, size: int, channels: int, **options: Any) -> Outside:
     """Any source that `ingest` takes, with its options, or all splits of an ingested set."""
     settings, local = IngestSettings.checked(options), readable(source, "data")
-    if (local / shards.DESCRIPTION).is_file() and any(local.rglob("*.parquet")):
+    if (local / description.DESCRIPTION).is_file() and any(local.rglob("*.parquet")):
         if settings != IngestSettings():
             raise InputError(f"data: {source} is already ingested, so it takes no options.")
         return _read_ingested(local, size, channels)
@@ -76,7 +76,7 @@ def read_outside(source: PathLike, size: int, channels: int, **options: Any) -> 
 
 def find_overlap(outside: Outside, data: Path) -> list[dict[str, Any]]:
     """For each outside image with a copy in the data set: `path`, `copy`, `split` and `exact`."""
-    own = [(p, split) for split in shards.SPLITS for p in shards.read_cases(data, split).paths]
+    own = [(p, split) for split in description.SPLITS for p in shards.read_cases(data, split).paths]
     total, digests = len(own) + len(outside.paths), bytearray()
     thumbnails = _mapped(total, SIDE, 1)[..., 0]
     for number, image in enumerate(chain(_stored_images(data), map(_image, outside.pixels))):
@@ -100,8 +100,8 @@ def find_overlap(outside: Outside, data: Path) -> list[dict[str, Any]]:
 
 
 def _read_ingested(data: Path, size: int, channels: int) -> Outside:
-    classes = shards.read_info(data).classes
-    parts = {split: shards.read_cases(data, split) for split in shards.SPLITS}
+    classes = description.read_info(data).classes
+    parts = {split: shards.read_cases(data, split) for split in description.SPLITS}
     paths = [path for part in parts.values() for path in part.paths]
     pixels = _mapped(len(paths), size, channels)
     for number, image in enumerate(_stored_images(data)):
@@ -118,7 +118,7 @@ def _read_ingested(data: Path, size: int, channels: int) -> Outside:
 
 
 def _stored_images(data: Path) -> Iterator[Image.Image]:
-    for split in shards.SPLITS:
+    for split in description.SPLITS:
         for chunk in shards.pixel_chunks(data, split, CHUNK):
             yield from map(_image, chunk)
 

@@ -12,8 +12,8 @@ from xraytune.data.options import IngestSettings
 from xraytune.paths import PathLike
 from xraytune.storage.cache import cache_folder
 from xraytune.terminal import with_progress
+from xraytune_trials.description import DatasetInfo
 from xraytune_trials.files import write_atomically
-from xraytune_trials.shards import DatasetInfo
 
 FILES_AT_ONCE = 256
 SILENT_FILES = 20_000  # more get a progress bar

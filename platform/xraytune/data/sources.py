@@ -29,7 +29,7 @@ from xraytune.data.sheets import SEPARATED, SPREADSHEETS, NoHeader, Table
 from xraytune.data.tables import TableReader, open_tables, split_of
 from xraytune.errors import InputError, refuse_if
 from xraytune.paths import PathLike, address, readable
-from xraytune_trials.shards import DESCRIPTION
+from xraytune_trials.description import DESCRIPTION
 
 TABLE_SUFFIXES = (*SEPARATED, *SPREADSHEETS, ".txt", ".parquet")
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")

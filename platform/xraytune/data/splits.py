@@ -8,7 +8,7 @@ import numpy as np
 from xraytune.data.copies import Numbers
 from xraytune.data.listing import Entry
 from xraytune.data.names import patient_key
-from xraytune_trials.shards import SPLITS
+from xraytune_trials.description import SPLITS
 
 HELD_OUT = 0.15  # of each class, for validation and again for the test
 TRAIN, VALIDATION, TEST, TAKEN_OUT = 0, 1, 2, -1  # positions in SPLITS

@@ -25,7 +25,7 @@ from xraytune.data.options import IngestSettings
 from xraytune.data.parquet import embedded_path, read_parquet
 from xraytune.data.sheets import MULTI_LABEL, SPREADSHEETS, Table, read_spreadsheet, read_text
 from xraytune.errors import InputError
-from xraytune_trials.shards import SPLITS
+from xraytune_trials.description import SPLITS
 
 MULTI_LABEL_FILES = 20  # and a tenth of all: so many contradictions are no slips
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xraytune_trials.description import DESCRIPTION, DatasetInfo
 from xraytune_trials.files import write_atomically
-from xraytune_trials.shards import DESCRIPTION, DatasetInfo
 
 ROW_GROUP_BYTES, ROW_GROUP_ROWS = 4 << 20, 4096
 ROW_GROUPS = 32  # in a shard

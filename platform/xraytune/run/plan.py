@@ -14,7 +14,7 @@ from xraytune.paths import address, destination, explained, locate, writable
 from xraytune.run.state import RunState
 from xraytune.run.stored import description_of
 from xraytune.storage.s3 import Location, remove_all
-from xraytune_trials.shards import DatasetInfo
+from xraytune_trials.description import DatasetInfo
 
 FROZEN = (
     "seed",

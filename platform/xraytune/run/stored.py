@@ -8,9 +8,9 @@ from xraytune.errors import InputError
 from xraytune.paths import PathLike, explained, locate, readable
 from xraytune.run.state import RunState
 from xraytune.storage.s3 import Location, S3Path, in_parallel
+from xraytune_trials.description import DESCRIPTION, DatasetInfo, read_info
 from xraytune_trials.files import write_atomically
 from xraytune_trials.layout import winner_file
-from xraytune_trials.shards import DESCRIPTION, DatasetInfo, read_info
 
 
 def description_of(data: Location) -> DatasetInfo | None:

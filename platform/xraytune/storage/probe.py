@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from xraytune.errors import InputError
 from xraytune.paths import explained
 from xraytune.storage.s3 import Location, remove_all
+from xraytune_trials.description import DESCRIPTION, read_info
 from xraytune_trials.files import write_atomically
 from xraytune_trials.messages import Job
-from xraytune_trials.shards import DESCRIPTION, read_info
 
 PROBES = ".probes"
 SHARE = "Use an s3:// address, or a folder that every node mounts at the same path."

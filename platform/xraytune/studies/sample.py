@@ -15,7 +15,8 @@ from xraytune.data.options import IngestSettings
 from xraytune.data.writer import Row, ShardWriter, write_description
 from xraytune.paths import readable
 from xraytune.run.plan import Data
-from xraytune_trials.shards import SPLITS, DatasetInfo, pixel_chunks, read_cases, read_info
+from xraytune_trials.description import SPLITS, DatasetInfo, read_info
+from xraytune_trials.shards import pixel_chunks, read_cases
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from xraytune.data import ingest, listing, pending, writer
 from xraytune.data.options import IngestSettings
 from xraytune.data.pending import PendingSource
 from xraytune.paths import writable
-from xraytune_trials.shards import read_info, read_split
+from xraytune_trials.description import read_info
+from xraytune_trials.shards import read_split
 
 
 @pytest.fixture

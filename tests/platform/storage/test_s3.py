@@ -19,8 +19,8 @@ from xraytune.storage import cache, service, upload
 from xraytune.storage import s3 as s3_module
 from xraytune.storage.probe import check_from_worker, new_probe, probe_left
 from xraytune.storage.s3 import S3Path, in_parallel
+from xraytune_trials.description import read_info
 from xraytune_trials.messages import Job
-from xraytune_trials.shards import read_info
 
 FILES = {"dataset.json": b"{}", "train/0.parquet": b"a", "naïve + 100%/a b#?.png": b"b"}
 

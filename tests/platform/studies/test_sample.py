@@ -1,7 +1,8 @@
 import numpy as np
 
 from xraytune.studies.sample import sample_counts, write_sample
-from xraytune_trials.shards import SPLITS, read_info, read_split
+from xraytune_trials.description import SPLITS, read_info
+from xraytune_trials.shards import read_split
 
 
 def test_a_sample_keeps_each_image_in_its_split_and_class(shards, tmp_path):

@@ -11,9 +11,10 @@ import pytest
 import torch
 
 from training_support import EVERY_DEVICE, default_device, losses, open_worker, same, tiny, train
+from xraytune_trials.description import SPLITS
 from xraytune_trials.errors import InputError
 from xraytune_trials.evaluation import inference
-from xraytune_trials.shards import SPLITS, read_split
+from xraytune_trials.shards import read_split
 from xraytune_trials.training import device, learner, stockroom
 from xraytune_trials.training.stockroom import Stockroom
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from xraytune_trials.shards import pixel_chunks, read_info
+from xraytune_trials.description import read_info
+from xraytune_trials.shards import pixel_chunks
 
 # Pixels per batch. A CPU is fastest while a batch fits its cache, a GPU when it is kept full.
 BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}

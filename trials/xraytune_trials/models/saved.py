@@ -8,12 +8,12 @@ import safetensors
 import safetensors.numpy
 from torch import Tensor
 
+from xraytune_trials.description import DatasetInfo
 from xraytune_trials.errors import InputError
 from xraytune_trials.files import Place, borrowed, write_atomically
 from xraytune_trials.models.parts import Classifier
 from xraytune_trials.models.registry import build_untrained
 from xraytune_trials.settings import TrialSettings
-from xraytune_trials.shards import DatasetInfo
 from xraytune_trials.trust import require_trust
 
 FORMAT_VERSION = 1

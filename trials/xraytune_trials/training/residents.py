@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xraytune_trials.description import DatasetInfo, read_info
 from xraytune_trials.evaluation.complexity import Complexity, measure_encoder
 from xraytune_trials.evaluation.inference import in_batches, resized_chunks
 from xraytune_trials.evaluation.metrics import Labels
@@ -15,7 +16,7 @@ from xraytune_trials.models.folding import folded
 from xraytune_trials.models.parts import Encoder
 from xraytune_trials.models.registry import EncoderKey, build_encoder
 from xraytune_trials.settings import TrialSettings
-from xraytune_trials.shards import Cases, DatasetInfo, read_cases, read_info
+from xraytune_trials.shards import Cases, read_cases
 from xraytune_trials.training import seeds
 from xraytune_trials.training.device import Device
 from xraytune_trials.training.portions import Portion, assign_folds, portions
