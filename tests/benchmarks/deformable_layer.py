@@ -8,9 +8,9 @@ The layers are those of ResNeXt-50 at batch 8. On a GPU every form but torchvisi
 import argparse
 
 import torch
-from rconet_step import seconds_per_step
 from torch.nn import functional
 from torchvision.ops import deform_conv2d
+from training_step import seconds_per_step
 
 from xraytune_trials.models.deformable import fused, portable
 from xraytune_trials.training.device import best_device

@@ -1,6 +1,6 @@
-"""RCoNet's whole training step, and what it learns, beside stock PyTorch with torchvision.
+"""One model's training step, and what it learns, beside stock PyTorch with torchvision.
 
-usage: python tests/benchmarks/rconet_step.py DATA [--seeds 3] [--size 224] ...
+usage: python tests/benchmarks/training_step.py DATA [--kind head] [--seeds 3] [--size 224] ...
 
 DATA is an ingested data set; only xraytune_trials is imported. Stock trains the same network and
 loss, at the same rates, in a process of its own. Its timed step finds a ready batch on the device,
@@ -22,6 +22,7 @@ from pathlib import Path
 import torch
 from stock import Skill, Training
 
+from xraytune_trials.allocator import keep_freed_memory
 from xraytune_trials.messages import Job, Order
 from xraytune_trials.settings import TrialSettings
 from xraytune_trials.training.device import best_device
@@ -109,16 +110,19 @@ def show_learning(name, runs):
         values = [scores[score] for scores in best]
         each = " ".join(f"{value:.3f}" for value in values)
         print(
-            f"{name:<9} validation {score:<14}{statistics.fmean(values):.3f} ({each})", flush=True
+            f"{name:<9} validation {score:<14}{statistics.fmean(values):.3f} "
+            f"± {statistics.pstdev(values):.3f} ({each})",
+            flush=True,
         )
 
 
 def read_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--kind", default="rconet")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--batch", type=int, default=8)
-    parser.add_argument("--backbone", help="default: RCoNet's own")
+    parser.add_argument("--backbone", help="default: the kind's own")
     parser.add_argument("--weights", help="a file, or `random`; default: the published ones")
     parser.add_argument("--steps", type=int, default=50, help="per timed round; 0 times nothing")
     parser.add_argument("--packed", type=int, nargs="*", default=[4, 8], help="on a GPU")
@@ -133,7 +137,7 @@ def main():
     data, seeds = options.data, range(options.seeds)
     settings = TrialSettings.from_flat(
         {
-            "model.kind": "rconet",
+            "model.kind": options.kind,
             "model.backbone": options.backbone,
             "model.pretrained": False if options.weights == "random" else options.weights,
             "train.image_size": options.size,
@@ -144,6 +148,7 @@ def main():
     )
     torch.set_num_threads(options.threads)
     device = best_device(True, options.threads)
+    keep_freed_memory()  # as a worker does; the peer has a process of its own
     print(f"{device.name}, torch {torch.__version__}: {settings.model.backbone}, {options.size} px")
     context = multiprocessing.get_context("spawn")
     with (
