@@ -106,6 +106,13 @@ def show(name, outcomes):
     )
 
 
+def seconds_to(goal, outcomes):
+    """Until the best objective so far, averaged over the seeds, is as good. Infinite for never."""
+    times = np.sort(np.concatenate([o.times for o in outcomes]))
+    bests = np.mean([o.best_by(times) for o in outcomes], 0)
+    return times[bests <= goal + 1e-12].min(initial=np.inf)
+
+
 def compare(ours, theirs, search_ratio):
     """Prints how far we are ahead, and returns it for the whole command and when steady."""
     whole = fmean(o.rate for o in ours) / fmean(o.rate for o in theirs)
@@ -113,11 +120,13 @@ def compare(ours, theirs, search_ratio):
     print(f"    throughput: {whole:.2f}x, {steady:.2f}x when steady")
     if search_ratio:
         print(f"    time to equal quality, derived: {whole * search_ratio:.1f}x")
-    goal, took = fmean(min(o.costs) for o in theirs), fmean(o.times[-1] for o in theirs)
-    times = np.sort(np.concatenate([o.times for o in ours]))
-    reached = times[np.mean([o.best_by(times) for o in ours], 0) <= goal]
-    when = f"after {reached[0]:.0f} s: {took / reached[0]:.1f}x" if len(reached) else "never"
-    print(f"    its final objective, after {took:.0f} s, is reached {when}", flush=True)
+    goal = fmean(min(o.costs) for o in theirs)
+    peer, product = seconds_to(goal, theirs), seconds_to(goal, ours)
+    print(
+        f"    time to its final objective: {peer:.0f} s against {product:.0f} s, "
+        f"{peer / product:.1f}x",
+        flush=True,
+    )
     return whole, steady
 
 
@@ -131,7 +140,7 @@ def read_arguments():
     parser.add_argument("--seeds", type=int, default=1)
     packings = [2, 4, 8] if torch.cuda.device_count() else [1, 2]
     parser.add_argument("--at-once", type=int, nargs="+", default=packings, help="peers' packings")
-    parser.add_argument("--search-ratio", type=float, help="the speed-up that replay.py prints")
+    parser.add_argument("--search-ratio", type=float, help="replay.py's, over the best peer")
     return parser.parse_intermixed_args()
 
 

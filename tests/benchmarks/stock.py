@@ -6,7 +6,7 @@ pretrained weights once, and bytes go to the device to be normalised there.
 
 import copy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -99,20 +99,21 @@ class Training:
             fused=skill.expert or None,
         )
 
-        inputs, labels = self.inputs("train")
-        counts = labels.bincount()
+        counts = images_of(data, "train", encoder.size)[1].bincount()
         self.weights = (counts.sum() / len(counts) / counts).to(self.place)
-        loaders, tuned = 0 if self.caches else loaders, skill.expert and on_gpu
-        self.batches = DataLoader(
-            Augmented(inputs, labels, train)
-            if settings.augments
-            else TensorDataset(inputs, labels),
+        self.loaders, self.tuned = 0 if self.caches else loaders, skill.expert and on_gpu
+
+    @cached_property
+    def batches(self):
+        rows, train = self.inputs("train"), self.settings.train
+        return DataLoader(
+            Augmented(*rows, train) if self.settings.augments else TensorDataset(*rows),
             train.batch_size,
             shuffle=True,
             drop_last=True,
-            num_workers=loaders,
-            pin_memory=tuned,
-            persistent_workers=tuned and loaders > 0,
+            num_workers=self.loaders,
+            pin_memory=self.tuned,
+            persistent_workers=self.tuned and self.loaders > 0,
         )
 
     def inputs(self, split):

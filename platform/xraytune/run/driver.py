@@ -66,8 +66,8 @@ def drive(
         policy = build_policy(config, first, len(info["classes"]), recorder.history)
         if any(trial.caches_features for trial in config.heaviest()):
             say("Computing the frozen backbone's features, once for all trials ...")
-        lanes = config["resources.trials_per_device"] if config.ranges else 1
-        pool.prepare(config.heaviest(), lanes)
+        is_single = not config.ranges or config["search.trials"] == 1  # then it has the device
+        pool.prepare(config.heaviest(), 1 if is_single else config["resources.trials_per_device"])
 
         if resumed:
             say(f"Resuming after {len(state.trials)} trials and {state.epochs} epochs")

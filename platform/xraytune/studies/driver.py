@@ -172,7 +172,8 @@ class Conductor:
         pool = self._crew.pool_for(job)
         with probe_left(job, self._run, self._state.header["data"]["fingerprint"]):
             sound = [model for build, model in builds.items() if self._paces.get(build, 1)]
-            pool.prepare(sound, self._shared["resources.trials_per_device"])
+            lanes = self._shared["resources.trials_per_device"] if len(roster.left) > 1 else 1
+            pool.prepare(sound, lanes)
             policy, progress = roster.policy(recorder), RosterProgress(roster, self._state)
             dispatcher = Dispatcher(roster.config, policy, recorder, pool, progress, roster.exam)
             dispatcher.recover(roster.failed)

@@ -4,17 +4,21 @@ import copy
 import subprocess
 import sys
 import threading
+import time
+import weakref
 from contextlib import closing
 
 import pytest
 import torch
 from torch import nn
 
-from training_support import collect, losses, open_worker, tiny
+from training_support import collect, losses, open_worker, tiny, train
+from xraytune_trials.garbage import collection_paused
 from xraytune_trials.messages import Job, Order
 from xraytune_trials.training.depthwise import use_float32_where_faster
 from xraytune_trials.training.device import Device
-from xraytune_trials.training.learner import Learner
+from xraytune_trials.training.lanes import ThreadLane
+from xraytune_trials.training.learner import Learner, trains_aside
 from xraytune_trials.training.worker import DeviceWorker
 
 
@@ -36,6 +40,27 @@ def test_heads_on_cached_features_take_turns(shards, tmp_path):
     assert lanes(shards, tmp_path, 2, tiny(model__freeze=True)) == 1
 
 
+def test_a_users_own_model_is_kept_out_of_threads():
+    assert trains_aside(tiny()) and not trains_aside(tiny(model__kind="mine:build"))
+
+
+def test_a_closed_worker_is_freed_at_once(shards, tmp_path):
+    with collection_paused():
+        with open_worker(shards, tmp_path, cpu(2), lanes=2) as worker:
+            train(worker, 0, tiny())
+        gone = weakref.ref(worker)
+        del worker
+        assert gone() is None
+
+
+def test_latency_is_timed_while_no_lane_works():
+    device, done = cpu(2), threading.Event()
+    work = ThreadLane(device, 1, lambda: None).perform(lambda: time.sleep(0.2) or done.set())
+    next(work, None)
+    device.synchronize()
+    assert done.is_set()
+
+
 def test_no_more_trials_train_at_once_than_fit_in_memory(shards, tmp_path, monkeypatch):
     monkeypatch.setattr(Device, "free_bytes", lambda _: 100 << 20)
     assert lanes(shards, tmp_path, 2, tiny()) == 2
@@ -52,7 +77,7 @@ def test_two_trials_step_at_the_same_time(shards, tmp_path, monkeypatch):
     monkeypatch.setattr(Learner, "_update", meet)
     with open_worker(shards, tmp_path, cpu(2), lanes=2) as worker:
         for trial in (0, 1):
-            worker.submit(Order(trial, tiny(), 3))
+            worker.submit(Order(trial, tiny(train__epochs=1), 1))
         assert all(losses(collect(worker, trial)) for trial in (0, 1))
 
 

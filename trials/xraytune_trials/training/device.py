@@ -3,9 +3,10 @@
 import os
 import sys
 import threading
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -21,6 +22,7 @@ class Device:
     threads: int = 1
     # Held during a graph capture, which a copy from another thread could break.
     exclusive: threading.Lock = field(default_factory=threading.Lock, compare=False)
+    under_way: set[Future[Any]] = field(default_factory=set, compare=False)  # in a CPU's lanes
 
     @property
     def is_gpu(self) -> bool:
@@ -48,6 +50,7 @@ class Device:
     def synchronize(self) -> None:
         if self.is_gpu:
             torch.cuda.synchronize(self.place)
+        wait(self.under_way.copy())
 
     def free_bytes(self) -> int:
         if self.is_gpu:

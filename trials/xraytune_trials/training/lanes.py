@@ -50,15 +50,17 @@ class Lane:
 class ThreadLane(Lane):
     """One of several on a CPU. Trials side by side get more from the cores than one on them all."""
 
-    def __init__(self, cores: int, wake: Callable[[], None]) -> None:
+    def __init__(self, device: Device, cores: int, wake: Callable[[], None]) -> None:
         super().__init__()
+        self._under_way = device.under_way
         self._thread, self._wake = side_thread("lane", cores), wake
         self._work: Future[Any] | None = None
 
     def perform(self, work: Callable[[], T]) -> Generator[bool, None, T]:
         """Yield False until the lane's thread has done `work`, which must draw no random number."""
         self._work = outcome = self._thread.submit(work)
-        outcome.add_done_callback(lambda _: self._wake())
+        self._under_way.add(outcome)
+        outcome.add_done_callback(self._finish)
         while not outcome.done():
             yield False
         self._work = None
@@ -71,6 +73,10 @@ class ThreadLane(Lane):
         if self._work:
             wait([self._work])
             self._work = None
+
+    def _finish(self, outcome: Future[Any]) -> None:
+        self._under_way.discard(outcome)
+        self._wake()
 
 
 class CudaLane(Lane):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from xraytune_trials.evaluation.inference import in_batches
 from xraytune_trials.models.parts import Classifier
 from xraytune_trials.models.registry import build_head
-from xraytune_trials.settings import TrainSettings, TrialSettings
+from xraytune_trials.settings import TrainSettings, TrialSettings, is_own
 from xraytune_trials.training import depthwise, seeds
 from xraytune_trials.training.augment import Augment
 from xraytune_trials.training.device import Device
@@ -27,6 +27,15 @@ def learning_rate(train: TrainSettings, epoch: int) -> float:
     if train.schedule == "cosine":
         return train.learning_rate * (1 + math.cos(math.pi * (epoch - 1) / train.epochs)) / 2
     return train.learning_rate
+
+
+def trains_aside(settings: TrialSettings) -> bool:
+    """Whether a trial on a CPU may run beside others.
+
+    A head alone spends its time in Python, which threads cannot share. A user's own code may not
+    be safe in threads: gradient checkpointing, for one, sets the shared random state.
+    """
+    return not (settings.caches_features or is_own(settings.model.kind))
 
 
 def copy_of(state: State) -> State:
@@ -100,9 +109,7 @@ class Learner:
         self._scaler = torch.amp.GradScaler(place.type, init_scale=2.0**10, enabled=scales)
         self._scaler.scale(self._loss_sum)  # makes its tensors
         self._replay: Callable[[], None] | None = None
-        # A head alone spends its time in Python, which threads cannot share.
-        is_heavy = not settings.caches_features
-        self._side = lane if isinstance(lane, ThreadLane) and is_heavy else None
+        self._side = lane if isinstance(lane, ThreadLane) and trains_aside(settings) else None
         self._draws: bool | None = None  # whether the model is random; its first step tells
 
     def capture(self) -> str | None:

@@ -7,6 +7,7 @@ import torch
 from xraytune_trials.settings import TrialSettings
 from xraytune_trials.training.device import Device
 from xraytune_trials.training.lanes import Lane, ThreadLane, new_lane
+from xraytune_trials.training.learner import trains_aside
 from xraytune_trials.training.residents import Residents
 from xraytune_trials.training.trainer import Trainer, copy_of
 
@@ -54,7 +55,9 @@ class Packing:
     def take(self) -> Lane:
         if self._spare:
             return self._spare.pop()
-        return ThreadLane(self._cores, self._wake) if self._has_threads else new_lane(self._device)
+        if self._has_threads:
+            return ThreadLane(self._device, self._cores, self._wake)
+        return new_lane(self._device)
 
     def give_back(self, lane: Lane) -> None:
         self._spare.append(lane)
@@ -88,12 +91,11 @@ def lanes_that_fit(residents: Residents, lane: Lane, heaviest: Sequence[TrialSet
 
 def _lanes_on_cpu(residents: Residents, lane: Lane, heaviest: Sequence[TrialSettings]) -> int:
     device = residents.device
-    heavy = [settings for settings in heaviest if not settings.caches_features]
-    if not heavy or device.threads == 1:
+    if device.threads == 1 or not (heaviest and all(map(trains_aside, heaviest))):
         return 1
     free = device.free_bytes()
     try:
-        need = max(_bytes_on_cpu(residents, lane, settings) for settings in heavy)
+        need = max(_bytes_on_cpu(residents, lane, settings) for settings in heaviest)
     except Exception:  # its own turn will report it, and lighter trials may still train
         return 1
     most = min(MAX_CPU_LANES, device.threads, int(MEMORY_SHARE * free / need))

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -46,10 +47,12 @@ class DeviceWorker:
         self._bench = Workbench(
             job, device, self._residents, CheckpointStore(job.run, device), Outbox(job.run, device)
         )
-        self._packing = Packing(device, self._wake)
         self._waiting: dict[int, Order] = {}
         self._active: dict[int, tuple[Trial, Generator[bool, None, None]]] = {}
         self._commands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        # Not a method: the cycle would keep a closed worker's memory from its successor.
+        self._wake = partial(self._commands.put, lambda: None)
+        self._packing = Packing(device, self._wake)
         self._clock = time.perf_counter()
         self._open = True
         self._thread = threading.Thread(target=self._serve, name="training", daemon=True)
@@ -141,9 +144,6 @@ class DeviceWorker:
         self._thread.join()
         self._bench.outbox.close()
         self._bench.checkpoints.close()
-
-    def _wake(self) -> None:
-        self._commands.put(lambda: None)
 
     def _call(self, function: Callable[[], T]) -> T:
         answer: Future[T] = Future()
