@@ -1,6 +1,6 @@
 """xraytune beside what its users would write instead: trial-epochs a second, and time to quality.
 
-usage: python tests/benchmarks/headline.py DATA [--models NAME...] [--seeds N] [KEY=VALUE]...
+usage: python tests/benchmarks/headline.py DATA [KEY=VALUE]... [--models NAME...] [--seeds N]
 
 DATA is an ingested data set. Every search is a command of its own, timed from its start, with the
 same splits, space, augmentation, objective and budget of epochs. The settings go to all of them.
@@ -122,11 +122,8 @@ def compare(ours, theirs, search_ratio):
         print(f"    time to equal quality, derived: {whole * search_ratio:.1f}x")
     goal = fmean(min(o.costs) for o in theirs)
     peer, product = seconds_to(goal, theirs), seconds_to(goal, ours)
-    print(
-        f"    time to its final objective: {peer:.0f} s against {product:.0f} s, "
-        f"{peer / product:.1f}x",
-        flush=True,
-    )
+    verdict = f"{product:.0f} s, {peer / product:.1f}x" if product < np.inf else "not reached"
+    print(f"    time to its final objective: {peer:.0f} s; xraytune: {verdict}", flush=True)
     return whole, steady
 
 
