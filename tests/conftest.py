@@ -18,6 +18,7 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", *(n for n in os.environ if n[
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its makers once imported
 
 
 def pytest_runtest_setup(item):
