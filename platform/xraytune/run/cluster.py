@@ -16,7 +16,10 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from xraytune.run.environment import environment
 from xraytune_trials.garbage import collection_paused
 
-LOCAL_ENVIRONMENT = {
+# From its second start in a process, Ray leaves a thread that exports metrics. That thread logs
+# while the process exits, and can crash it. Either switch alone leaves such a thread.
+NO_METRICS = {"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"}
+LOCAL_ENVIRONMENT = NO_METRICS | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: every listener on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_worker_niceness": "0",  # Ray's 15 would starve training on a machine that others use
@@ -53,6 +56,7 @@ def connected() -> Iterator[None]:
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its warnings to stdout
         if not ray.is_initialized():
             if os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
+                stack.enter_context(environment(NO_METRICS))  # the cluster's nodes keep theirs
                 ray.init(log_to_driver=False, logging_level=logging.ERROR)
             else:
                 stack.enter_context(loopback_only())
