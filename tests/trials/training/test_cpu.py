@@ -15,6 +15,7 @@ from torch import nn
 from training_support import collect, losses, open_worker, tiny, train
 from xraytune_trials.garbage import collection_paused
 from xraytune_trials.messages import Job, Order
+from xraytune_trials.training.adam import Adam
 from xraytune_trials.training.depthwise import use_float32_where_faster
 from xraytune_trials.training.device import Device
 from xraytune_trials.training.lanes import ThreadLane
@@ -115,6 +116,26 @@ def test_slow_depthwise_layers_train_in_float32(window, stride, side, is_changed
     outputs.float().sum().backward()
     assert outputs.dtype == torch.bfloat16
     assert torch.equal(changed.weight.grad, plain.weight.grad) == is_changed
+
+
+def test_adam_steps_channels_last_weights_where_they_lie():
+    torch.manual_seed(0)
+    plain = nn.Conv2d(4, 8, (3, 5))
+    ours = cpu(1).hold(copy.deepcopy(plain))
+    usual, adam = torch.optim.Adam(plain.parameters(), 0.01), Adam(ours, {}, 0.0, cpu(1))
+    adam.set_rate(0.01)
+    for inputs in torch.randn(3, 2, 4, 8, 8):
+        for optimizer, layer in ((usual, plain), (adam, ours)):
+            optimizer.zero_grad()
+            layer(inputs).square().mean().backward()
+        usual.step()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            adam.step(torch.amp.GradScaler("cpu", enabled=False))
+    torch.testing.assert_close(ours.weight, plain.weight)
+    moment = usual.state[plain.weight]["exp_avg"]
+    torch.testing.assert_close(adam.state["adam.exp_avg.weight"], moment)
+    called = {event.name for event in profile.events()}
+    assert "aten::_fused_adam_" in called and "aten::clone" not in called
 
 
 def test_freed_memory_is_used_again_without_page_faults():

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 
 import torch
@@ -13,6 +12,7 @@ from xraytune_trials.models.parts import Classifier
 from xraytune_trials.models.registry import build_head
 from xraytune_trials.settings import TrainSettings, TrialSettings, is_own
 from xraytune_trials.training import depthwise, seeds
+from xraytune_trials.training.adam import Adam
 from xraytune_trials.training.augment import Augment
 from xraytune_trials.training.device import Device
 from xraytune_trials.training.lanes import CaptureError, CudaLane, Lane, ThreadLane
@@ -89,22 +89,8 @@ class Learner:
         self._hits = torch.zeros(self._batch_size, device=place)
         self._steps = 0
 
-        factors, groups = encoder.rate_factors(), defaultdict(list)
-        for parameter in self.trained.parameters():
-            groups[factors.get(parameter, 1.0)].append(parameter)
-        self._rates = {factor: torch.zeros((), device=place) for factor in groups}
-        self._optimizer = torch.optim.Adam(
-            [{"params": groups[factor], "lr": rate} for factor, rate in self._rates.items()],
-            weight_decay=settings.train.weight_decay,
-            fused=True,
-            capturable=device.is_gpu,
-        )
-        for parameter in self.trained.parameters():  # Adam would wait for its first step
-            self._optimizer.state[parameter] = {
-                "step": torch.zeros((), device=place),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        decay = settings.train.weight_decay
+        self._optimizer = Adam(self.trained, encoder.rate_factors(), decay, device)
         scales = device.precision == torch.float16 and not frozen
         self._scaler = torch.amp.GradScaler(place.type, init_scale=2.0**10, enabled=scales)
         self._scaler.scale(self._loss_sum)  # makes its tensors
@@ -143,8 +129,7 @@ class Learner:
         batches = torch.from_numpy(portion.rows[order]).to(inputs.device)
         labels = torch.from_numpy(portion.labels[order]).to(self.device.place)
         self.lane.seed(seeds.derive(seeds.STEPS, *self._identity, epoch))
-        for factor, rate in self._rates.items():
-            rate.fill_(factor * learning_rate(self.settings.train, epoch))
+        self._optimizer.set_rate(learning_rate(self.settings.train, epoch))
         self._loss_sum.zero_()
         self._hits.zero_()
         self._steps = len(batches)
@@ -191,8 +176,7 @@ class Learner:
 
     def _update(self, loss: Tensor, logits: Tensor) -> None:
         self._scaler.scale(loss).backward()
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
+        self._optimizer.step(self._scaler)
         self._loss_sum += loss.detach()
         self._hits += logits.argmax(1) == self._labels
 
@@ -227,9 +211,7 @@ class Learner:
 
     def state(self) -> State:
         """Every tensor that the next epoch depends on; random state comes from the seed."""
-        state = self.trained.state_dict()
-        for name, parameter in self.trained.named_parameters():
-            state |= {f"adam.{k}.{name}": v for k, v in self._optimizer.state[parameter].items()}
+        state = self.trained.state_dict() | self._optimizer.state
         if self._scaler.is_enabled():  # its state_dict holds numbers, not the live tensors
             for name in ("_scale", "_growth_tracker"):
                 state[f"scaler.{name}"] = getattr(self._scaler, name)
