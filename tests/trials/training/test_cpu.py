@@ -127,6 +127,7 @@ def test_adam_steps_channels_last_weights_where_they_lie():
     for inputs in torch.randn(3, 2, 4, 8, 8):
         for optimizer, layer in ((usual, plain), (adam, ours)):
             optimizer.zero_grad()
+            layer.weight.data = layer.weight.data.clamp(-0.1, 0.1)  # as a constrained model does
             layer(inputs).square().mean().backward()
         usual.step()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:

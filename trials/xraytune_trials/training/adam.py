@@ -55,6 +55,7 @@ class Adam:
     def step(self, scaler: torch.amp.GradScaler) -> None:
         for parameter, view, order in self._views:
             if parameter.grad is not None:
+                view.data = parameter.detach().permute(order)  # a user's model may rebind `data`
                 view.grad, parameter.grad = parameter.grad.permute(order), None
         scaler.step(self._optimizer)
         scaler.update()
