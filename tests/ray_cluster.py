@@ -11,7 +11,7 @@ from pathlib import Path
 
 from search_support import kill_family, wait_until
 from services import HOST, free_ports
-from xraytune.run.cluster import LOCAL_ENVIRONMENT, OBJECT_STORE_BYTES
+from xraytune.run.cluster import LOCAL_ENVIRONMENT, NO_METRICS, OBJECT_STORE_BYTES
 
 # `ray start --address` refuses to stay on loopback, so a node is started as Ray's own tests do.
 NODE = """
@@ -57,6 +57,7 @@ class Cluster:
                 "OMP_WAIT_POLICY": "PASSIVE",  # the nodes share this machine's cores
                 "AUTOSCALER_UPDATE_INTERVAL_S": "1",
             }
+            | dict.fromkeys(NO_METRICS, "1")  # as on a user's cluster
             | environment
         )
 
